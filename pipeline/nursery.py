@@ -26,8 +26,6 @@ SETTINGS = {
     "distributed.worker.profile.enabled": False,
 }
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(128 << 20), "MALLOC_MMAP_THRESHOLD_": str(32 << 20)}
-"""Or glibc hands each utterance's arrays back to the kernel, and faults them in for the next."""
 FALSE_STARTS = 5
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve(0)"
 
@@ -41,7 +39,7 @@ class Nursery:
             stdin=subprocess.PIPE,
             stdout=2,  # what a stage prints goes with the messages, and not into `--json`
             bufsize=0,
-            env=ONE_THREAD | KEEP_MEMORY | dict(os.environ),
+            env=ONE_THREAD | dict(os.environ),
             process_group=0,  # Ctrl-C is for the client alone
         )
 

@@ -17,6 +17,10 @@ from cepmill.pipeline.stage import Context, Estimator, Model
 Values = dict[str, Any]
 """One utterance's value of each step, by `Node.id`."""
 
+# Once glibc has freed a block this large, it keeps smaller ones for reuse (see mallopt(3)).
+# Otherwise each utterance's arrays go back to the kernel, and faulting them in takes a fifth longer.
+np.empty(31 << 20, np.uint8)
+
 
 class Program:
     """Steps in running order, with everything worked out that does not depend on the utterance.
