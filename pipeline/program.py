@@ -18,7 +18,7 @@ Values = dict[str, Any]
 """One utterance's value of each step, by `Node.id`."""
 
 # Once glibc has freed a block this large, it keeps smaller ones for reuse (see mallopt(3)).
-# Otherwise each utterance's arrays go back to the kernel, and faulting them in takes a fifth longer.
+# Otherwise each utterance's arrays go back to the kernel, and a fifth of the time to page faults.
 np.empty(31 << 20, np.uint8)
 
 

@@ -1,16 +1,21 @@
 """State posteriors of a hidden Markov chain, or of a speech chain and a noise chain at once."""
 
+from typing import NamedTuple
+
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from cepmill.pipeline.spec import Array, Float32
 from cepmill.stages.jit import inline, kernel
 from cepmill.stages.vector import (
     LANES,
-    aligned_zeros,
+    aligned_empty,
+    bits,
     exp,
     fma,
     largest,
     load,
+    load_first,
     maximum,
     splat,
     store,
@@ -26,32 +31,45 @@ STRIP = 4 * LANES
 _TINY = 1e-15  # keeps every state possible, and products clear of slow denormal numbers
 
 
+class Chain(NamedTuple):
+    """A Markov chain's transitions and their transpose, `in_strips`."""
+
+    onward: Float32
+    back: Float32
+
+    @classmethod
+    def of(cls, transitions: Array) -> "Chain":
+        """Row i of `transitions` is the distribution of the state after i."""
+        return cls(in_strips(transitions), in_strips(transitions.T))
+
+
 def forward_backward(
-    scores: Array, start: Array, transitions: Array, noise_transitions: Array | None = None
+    scores: Array, start: Array, speech: Chain, noise: Chain | None = None
 ) -> Float32:
     """Each state's probability in each frame, given all the frames. It has the shape of `scores`.
 
-    For one chain, `scores` is (frames, states) of log likelihoods and `start` is (states,). Row i
-    of `transitions` is the distribution of the state after i. For two independent chains, `scores`
-    is (frames, noise states, states) and `start` is (noise states, states). Memory follows
-    `scores`, so pass a long recording in scenes.
+    For one chain, `scores` is (frames, states) of log likelihoods and `start` is (states,). For two
+    independent chains, `scores` is (frames, noise states, states) and `start` is (noise states,
+    states). `scores` may be overwritten. Memory follows it, so pass a long recording in scenes.
     """
     if not len(scores):
         return np.zeros(scores.shape, np.float32)
-    states = len(transitions)
-    noise = np.ones((1, 1)) if noise_transitions is None else noise_transitions
-    likelihoods = in_strips(scores, -np.inf).reshape(len(scores), len(noise), -1)
-    posteriors = aligned_zeros(likelihoods.shape, np.float32)
-    prior = in_strips(start).reshape(len(noise), -1)
-    _forward(likelihoods, prior, in_strips(transitions), in_strips(noise), posteriors)
-    _backward(likelihoods, in_strips(transitions.T), in_strips(noise.T), posteriors)
-    return np.ascontiguousarray(posteriors[..., :states]).reshape(scores.shape)
+    noise = noise or Chain.of(np.ones((1, 1)))
+    whole = in_strips(scores, -np.inf) if scores.shape[-1] % STRIP else scores
+    likelihoods = np.require(whole, np.float32, ["C", "W"]).reshape(
+        len(scores), len(noise.onward), -1
+    )
+    posteriors = aligned_empty(likelihoods.shape, np.float32)
+    prior = in_strips(start).reshape(len(noise.onward), -1)
+    _forward(likelihoods, prior, speech.onward, noise.onward, posteriors)
+    _backward(likelihoods, speech.back, noise.back, posteriors)
+    return np.ascontiguousarray(posteriors[..., : len(speech.onward)]).reshape(scores.shape)
 
 
 def in_strips(values: Array, fill: float = 0.0) -> Float32:
     """An aligned float32 copy whose last axis is padded to whole strips."""
     *rest, count = values.shape
-    copy: Float32 = aligned_zeros((*rest, -(-count // STRIP) * STRIP), np.float32)
+    copy: Float32 = aligned_empty((*rest, -(-count // STRIP) * STRIP), np.float32)
     copy[..., :count], copy[..., count:] = values, fill
     return copy
 
@@ -62,12 +80,16 @@ def propagate(
 ) -> None:
     """out = mass @ transitions, without the states whose `belief` is negligible.
 
-    All are `in_strips`. `active` is scratch: one more integer than there are states.
+    All are `in_strips`. `active` is scratch: an integer for each state.
     """
     least, count = min(NEGLIGIBLE, 0.02 / len(transitions)), 0
-    for g in range(len(transitions)):
-        active[count] = g
-        count += belief[g] > least
+    for h in range(0, len(transitions), STRIP):
+        found = 0
+        for i in range(0, STRIP, LANES):
+            found |= bits(load_first(belief, h + i, len(transitions) - h - i) > least) << i
+        while found:
+            active[count] = h + trailing_zeros(found)
+            count, found = count + 1, found & (found - 1)
     for h in range(0, len(out), STRIP):
         a = b = c = d = splat(0)
         for i in range(count):
@@ -88,7 +110,7 @@ def _forward(
     scores: Float32, prior: Float32, speech: Float32, noise: Float32, filtered: Float32
 ) -> None:
     """Fill `filtered`, and turn `scores` into likelihoods relative to each frame's best."""
-    moved, active = np.empty_like(prior), np.empty(len(speech) + 1, np.int32)
+    moved, active = aligned_empty(prior.shape, np.float32), np.empty(len(speech), np.int32)
     for t in range(len(scores)):
         frame, top = scores[t], splat(-np.inf)
         for i in range(0, frame.size, LANES):
@@ -103,8 +125,8 @@ def _forward(
 @kernel
 def _backward(likelihoods: Float32, speech: Float32, noise: Float32, posteriors: Float32) -> None:
     """Turn filtered probabilities into smoothed ones. The transitions come transposed."""
-    future, active = np.empty_like(posteriors[0]), np.empty(len(speech) + 1, np.int32)
-    message, moved = np.empty_like(future), np.empty_like(future)
+    room = aligned_empty((3, *posteriors.shape[1:]), np.float32)
+    future, message, moved, active = room[0], room[1], room[2], np.empty(len(speech), np.int32)
     for i in range(0, future.size, LANES):
         store(future, (0, i), splat(1))
     for t in range(len(likelihoods) - 1, 0, -1):

@@ -10,6 +10,7 @@ from pydantic import Field
 from cepmill.pipeline.data import Data
 from cepmill.pipeline.spec import Float32, Float64, Frames, Kind, Spec
 from cepmill.pipeline.stage import Context, Estimator
+from cepmill.stages.forward_backward import Chain
 from cepmill.stages.mixture import BLOCK, Mixture, fit_mixture, maximise, monomials
 from cepmill.stages.scene import scenes
 
@@ -22,9 +23,9 @@ class GmmModel(Mixture):
     """(components, components): row g gives the next frame's component after g."""
 
     @cached_property
-    def chain(self) -> tuple[Float32, Float32]:
-        """The weights and transitions as `forward_backward` takes them."""
-        return self.weights.astype(np.float32), self.transitions.astype(np.float32)
+    def chain(self) -> Chain:
+        """The transitions as `forward_backward` takes them."""
+        return Chain.of(self.transitions)
 
 
 def without_gain(log_power: Float32, spec: Spec) -> Float32:

@@ -14,8 +14,23 @@ import numpy as np
 from numba import carray
 
 from cepmill.pipeline.spec import Array, Float32
+from cepmill.stages.framing import as_samples, cut, frame_buffer, put_frames
 from cepmill.stages.jit import inline, kernel
-from cepmill.stages.vector import LANES, aligned_zeros, fma, load, splat, stack_floats, store
+from cepmill.stages.vector import (
+    LANES,
+    Vector,
+    aligned_empty,
+    aligned_zeros,
+    fma,
+    largest,
+    load,
+    load_first,
+    maximum,
+    padded,
+    splat,
+    stack_floats,
+    store,
+)
 
 _RUN = 32
 """The most frames that a lane takes in one block."""
@@ -42,9 +57,10 @@ def kalman_filter(samples: Float32, speech: ArModels, noise: ArModels, hop: int)
     """
     order = speech.polynomials.shape[1] - 1
     estimate = np.empty(len(samples) + order, np.float32)
-    for first, block, _ in _blocks(samples, speech, noise, hop, len(estimate), 0):
-        target = estimate[first * hop :][: len(block)]
-        target[:] = block[: len(target)]
+    for first, lanes, _ in _blocks(samples, speech, noise, hop, len(estimate), 0):
+        _join_lanes(lanes, block := frame_buffer(LANES, len(lanes)))
+        target = estimate[first * hop :][: block.size]
+        target[:] = block.ravel()[: len(target)]
     return estimate[order:]
 
 
@@ -61,19 +77,25 @@ def kalman_moments(
     return np.concatenate([none, *(moments for _, _, moments in blocks)], axis=1)
 
 
+@kernel
 def peak(samples: Float32) -> float:
-    """The greatest magnitude, without a copy of the samples."""
-    return float(max(samples.max(initial=0), -samples.min(initial=0)))
+    """The greatest magnitude of contiguous samples."""
+    top = splat(0)
+    for n in range(0, len(samples), LANES):
+        top = maximum(top, abs(load_first(samples, n, min(len(samples) - n, LANES))))
+    return float(largest(top))
 
 
 def _blocks(
     samples: Float32, speech: ArModels, noise: ArModels, hop: int, length: int, sources: int
 ) -> Iterator[tuple[int, Float32, Array]]:
-    """Filter `length` samples. Yield each block's first frame, delayed estimate and moments."""
+    """Filter `length` samples. Yield each block's first frame, estimate in lanes and moments."""
     order, frames = speech.polynomials.shape[1] - 1, math.ceil(length / hop)
     if order < 1 or noise.polynomials.shape != speech.polynomials.shape:
         raise ValueError("speech and noise need the same frames and the same order, of 1 or more")
-    scale = np.float32(peak(samples) or 1)  # keeps the covariances within float32's range
+    scale = np.float32(
+        peak(as_samples(samples)) or 1
+    )  # keeps the covariances within float32's range
     power = float(scale) ** 2
     state = np.zeros((order + 2, order + 1), np.float32)
     for first in range(0, frames, _RUN * LANES):
@@ -81,23 +103,31 @@ def _blocks(
         run = math.ceil(count / LANES)
 
         # Each lane takes `run` frames in a row, after the `order` samples that precede them.
-        flat = np.zeros(order + LANES * run * hop, np.float32)
+        flat = np.zeros(order + LANES * run * hop + LANES, np.float32)
         start = first * hop - order
         part = samples[max(start, 0) : start + len(flat)]
         np.divide(part, scale, out=flat[max(-start, 0) :][: len(part)])
-        observed = aligned_zeros((order + run * hop, LANES), np.float32)
-        observed[:] = np.ndarray(observed.shape, np.float32, flat, strides=(4, 4 * run * hop))
+        observed = aligned_empty((padded(order + run * hop), LANES), np.float32)
+        cut(flat, 0, run * hop, order + run * hop, observed)
 
         rows = first + np.arange(LANES * run).reshape(LANES, run)
-        models = aligned_zeros((run, 2, order + 1, LANES), np.float32)
+        models = aligned_empty((run, 2, order + 1, LANES), np.float32)
         for source, (polynomials, variances) in enumerate((speech, noise)):
             models[:, source] = -polynomials.take(rows, 0, mode="clip").transpose(1, 2, 0)
             models[:, source, 0] = variances.take(rows, mode="clip").T.astype(float) / power
 
-        estimate, sums, state = _solve(observed, models, state, sources)
+        estimate, sums, state = _solve(observed[: order + run * hop], models, state, sources)
         moments = sums.transpose(1, 3, 0, 2).reshape(sources, LANES * run, sums.shape[2])
-        estimate *= scale
-        yield first, estimate.T.ravel(), moments[:, :count].astype(float) * (power / hop)
+        yield (
+            first,
+            np.multiply(estimate, scale, out=estimate),
+            moments[:, :count].astype(float) * (power / hop),
+        )
+
+
+@kernel
+def _join_lanes(lanes: Float32, rows: Float32) -> None:
+    put_frames(lanes, rows, 0)
 
 
 def _solve(
@@ -110,8 +140,8 @@ def _solve(
     states that it found; each repeat makes at least one more lane exact.
     """
     run, order = len(models), models.shape[2] - 1
-    estimate = aligned_zeros((len(observed) - order, LANES), np.float32)
-    sums = aligned_zeros((run, sources, (order + 1) * (order + 2) // 2, LANES), np.float32)
+    estimate = aligned_empty((padded(len(observed)), LANES), np.float32)[: len(observed) - order]
+    sums = aligned_empty((run, sources, (order + 1) * (order + 2) // 2, LANES), np.float32)
     states, advance = aligned_zeros((*start.shape, LANES), np.float32), _advance(order)
     advance(observed, models, max(run - _WARM_UP, 0), states, estimate, sums[:, :0].copy())
     for _ in range(LANES):
@@ -126,40 +156,55 @@ def _solve(
 
 
 @inline
+def _row(lanes: Float32, n: int) -> Vector:
+    """`load(lanes, n)`, without multiplying by a width that the compiler does not know."""
+    return load(lanes, (0, LANES * n))
+
+
+@inline
+def _copy(source: Float32, target: Float32) -> None:
+    for i in range(0, source.size, LANES):
+        store(target, (0, 0, i), load(source, (0, 0, i)))
+
+
+@inline
 def _add_moments(order: int, values: Float32, state: Float32, sums: Float32) -> None:
     pair = 0
     for i in range(order + 1):
         value = load(values, i)
         for j in range(i + 1):
             moment = fma(value, load(values, j), load(state, (i, j)))
-            store(sums, pair, load(sums, pair) + moment)
+            store(sums, (0, LANES * pair), _row(sums, pair) + moment)
             pair += 1
 
 
 @cache
 def _advance(p: int) -> Callable[..., None]:
     """The kernel for order p. With the order a constant, its loops unroll."""
-    room = (p + 1) * LANES
+    room, whole = (p + 1) * LANES, (p + 2) * (p + 1) * LANES
 
     @kernel
     def advance(
-        y: Float32, models: Float32, first: int, state: Float32, out: Float32, sums: Float32
+        y: Float32, models: Float32, first: int, kept: Float32, out: Float32, sums: Float32
     ) -> None:
         """Filter from frame `first` on, in every lane.
 
-        `state[:-1]` is the covariance P and `state[-1]` the mean x, newest sample first. A model is
+        `kept[:-1]` is the covariance P and `kept[-1]` the mean x, newest sample first. A model is
         its variance and then its coefficients: alpha for the speech, beta for the noise.
         """
-        shape = p + 1, LANES
-        state = state.reshape((p + 2, p + 1, LANES))  # which tells the compiler its strides
-        hop, x, v = len(out) // len(models), state[p + 1], carray(stack_floats(room), shape)
-        alpha, d = carray(stack_floats(room), shape), carray(stack_floats(room), shape)
+        # On the stack, every address but those in `y` is a constant.
+        state, shape = carray(stack_floats(whole), (p + 2, p + 1, LANES)), (p + 1, LANES)
+        alpha, beta = carray(stack_floats(room), shape), carray(stack_floats(room), shape)
+        d, v = carray(stack_floats(room), shape), carray(stack_floats(room), shape)
         w, u = carray(stack_floats(room), shape), carray(stack_floats(room), shape)
+        hop, x = len(out) // len(models), state[p + 1]
+        _copy(kept, state)
         for frame in range(first, len(models)):
             speech_variance, noise_variance = load(models, (frame, 0)), load(models, (frame, 1))
             for i in range(p):
                 store(alpha, i, load(models, (frame, 0, i + 1)))
-                store(d, i, load(alpha, i) - load(models, (frame, 1, i + 1)))
+                store(beta, i, load(models, (frame, 1, i + 1)))
+                store(d, i, load(alpha, i) - load(beta, i))
             for t in range(frame * hop, (frame + 1) * hop):
                 # With d = alpha - beta: w = P d, u = P alpha, and the predictions of both sources.
                 spread, cross = speech_variance + noise_variance, speech_variance
@@ -173,12 +218,11 @@ def _advance(p: int) -> Callable[..., None]:
                     store(u, i, u_i)
                     spread, cross = fma(load(d, i), w_i, spread), fma(load(alpha, i), w_i, cross)
                     speech = fma(load(alpha, i), load(x, i), speech)
-                    beta_i = load(models, (frame, 1, i + 1))
-                    noise = fma(beta_i, load(y, t + p - 1 - i) - load(x, i), noise)
+                    noise = fma(load(beta, i), _row(y, t + p - 1 - i) - load(x, i), noise)
 
                 # The gain is cross / spread for the new sample and w / spread for the older ones,
                 # which all move down by one place.
-                inverse, innovation = 1 / spread, load(y, t + p) - speech - noise
+                inverse, innovation = 1 / spread, _row(y, t + p) - speech - noise
                 gain = cross * inverse
                 corner = (1 - gain) * (1 - gain) * speech_variance + gain * gain * noise_variance
                 for i in range(p - 1, -1, -1):
@@ -197,7 +241,8 @@ def _advance(p: int) -> Callable[..., None]:
 
                 for source in range(sums.shape[1]):
                     for i in range(p + 1):
-                        store(v, i, load(y, t + p - i) - load(x, i) if source else load(x, i))
+                        store(v, i, _row(y, t + p - i) - load(x, i) if source else load(x, i))
                     _add_moments(p, v, state, sums[frame, source])
+        _copy(state, kept)
 
     return advance

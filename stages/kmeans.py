@@ -9,6 +9,7 @@ from cepmill.pipeline.spec import Array, Float32, Float64
 from cepmill.stages.jit import inline, kernel
 from cepmill.stages.vector import (
     LANES,
+    TILE,
     Vector,
     aligned_zeros,
     fma,
@@ -142,12 +143,12 @@ def _better(value: Vector, entry: int, least: Vector, winner: Vector) -> tuple[V
 def _search(
     rows: Float32, table: Float32, offsets: Float32, winners: Indices, values: Float32
 ) -> None:
-    """Two vectors of rows meet four entries at a time, so the products never leave registers."""
+    """One or two vectors of rows meet four entries at a time, so the products stay in registers."""
     dims, last = rows.shape[1], len(table) - 1
     columns = aligned_zeros((dims, 2 * LANES), np.float32)
-    for first in range(0, len(rows), 2 * LANES):
+    for first in range(0, len(rows), TILE):
         left = len(rows) - first
-        for i in range(min(left, 2 * LANES)):
+        for i in range(min(left, TILE)):
             for j in range(dims):
                 columns[j, i] = rows[first + i, j]
         least_p = least_q = splat(np.inf)
@@ -166,5 +167,6 @@ def _search(
                 least_q, winner_q = _better(q, k, least_q, winner_q)
         store_first(values, first, least_p, left)
         store_first(winners, first, winner_p, left)
-        store_first(values, first + LANES, least_q, left - LANES)
-        store_first(winners, first + LANES, winner_q, left - LANES)
+        if TILE > LANES:
+            store_first(values, first + LANES, least_q, left - LANES)
+            store_first(winners, first + LANES, winner_q, left - LANES)

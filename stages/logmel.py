@@ -45,13 +45,15 @@ def remove_offset(samples: Float32, settle: int) -> Float32:
     otherwise keep digital silence off the floor for seconds.
     """
     out = np.empty(len(samples), np.float32)
-    before, y, zeros = 0.0, 0.0, 0
+    before = step = pole = y = older = 0.0
+    zeros = 0
     for n in range(len(samples)):
         x = np.float64(samples[n])
         zeros = zeros + 1 if x == 0 else 0
-        pole = 0.999 if zeros <= settle else 0.0  # chosen aside, so only an fma waits on y
-        y = pole * y + (x - before)
-        out[n], before = y, x
+        now = 0.999 if zeros <= settle else 0.0
+        # Written in terms of y[n - 2], two samples are under way at once.
+        y, older = now * pole * older + (now * step + (x - before)), y
+        out[n], step, pole, before = y, x - before, now, x
     return out
 
 

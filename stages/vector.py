@@ -18,7 +18,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen, config
 from numba.extending import (
     intrinsic,
     lower_builtin,
@@ -31,6 +31,9 @@ from numba.extending import (
 from cepmill.stages.jit import inline
 
 LANES = 16
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+TILE = 2 * LANES if "+avx512f" in _FEATURES else LANES
+"""How wide a product's tile can be and stay in the CPU's registers. It must not change a result."""
 Vector: TypeAlias = Any
 """For annotations: vectors exist only in compiled code."""
 
@@ -230,6 +233,14 @@ def swap(_: Any, vector: Any, distance: Any) -> Any:
     return vector(vector, distance), lambda c, b, s, args: b.shuffle_vector(args[0], args[0], order)
 
 
+@_intrinsic
+def bits(_: Any, mask: Any) -> Any:
+    """`bits(mask)`: an integer whose bit i is lane i of the mask."""
+    return types.int64(mask), lambda context, builder, signature, args: builder.zext(
+        builder.bitcast(args[0], ir.IntType(LANES)), ir.IntType(64)
+    )
+
+
 def _address(context: Any, builder: Any, kinds: Any, args: Any, skip: Any = None) -> Any:
     """A vector pointer to `array[index]`, the first two arguments, plus `skip` elements."""
     array = context.make_array(kinds[0])(context, builder, args[0])
@@ -387,14 +398,22 @@ def padded(count: int) -> int:
     return (count + LANES - 1) // LANES * LANES
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Any:
-    """Zeros that start on a cache line, where vectors load twice as fast. Kernels may call it."""
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Any:
+    """An array that starts on a cache line, where vectors load twice as fast."""
     size = 1
     for length in shape:
         size *= length
-    spare = np.zeros(size + LANES, dtype)
-    start = (64 - np.intp(spare.ctypes.data) % 64) % 64 // spare.itemsize
+    spare = np.empty(size + LANES, dtype)
+    start = -np.intp(spare.ctypes.data) % 64 // spare.itemsize
     return spare[start : start + size].reshape(shape)
 
 
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Any:
+    """The same, cleared."""
+    array = aligned_empty(shape, dtype)
+    array.fill(0)
+    return array
+
+
+register_jitable(aligned_empty)
 register_jitable(aligned_zeros)

@@ -1,6 +1,10 @@
 """Log densities of many full-covariance Gaussians in noise, as one matrix product."""
 
+from collections.abc import Callable
+from functools import cache
+
 import numpy as np
+from numba import carray
 
 from cepmill.pipeline.spec import Array, Float32
 from cepmill.stages.jit import inline, kernel
@@ -8,12 +12,14 @@ from cepmill.stages.matrix import matmul
 from cepmill.stages.vector import (
     LANES,
     Vector,
+    aligned_empty,
     aligned_zeros,
     fma,
     load,
     load_first,
     log,
     splat,
+    stack_floats,
     store,
     store_first,
 )
@@ -34,9 +40,9 @@ def noisy_scores(
     noises, dims, count = means.shape
     terms = np.empty((len(rows), (dims + 1) * (dims + 2) // 2), np.float32)
     _terms(np.ascontiguousarray(rows, np.float32), terms)
-    scores = np.empty((len(rows), noises, count), np.float32)
+    scores: Float32 = aligned_empty((len(rows), noises, count), np.float32)
     parts = means, covariances, noisy.share, noisy.variances, noise
-    _score(scores, terms, scale, *(np.require(part, np.float32, ["C", "W"]) for part in parts))
+    _score(dims)(scores, terms, scale, tuple(np.ascontiguousarray(a, np.float32) for a in parts))
     return scores
 
 
@@ -77,47 +83,53 @@ def _sweep(matrix: Float32, column: Float32) -> Vector:
     return log_determinant
 
 
-@kernel
-def _score(
-    scores: Float32,
-    terms: Float32,
-    scale: float,
-    means: Float32,
-    speech: Float32,
-    shares: Float32,
-    variances: Float32,
-    noise: Float32,
-) -> None:
-    """A tile of Gaussians at a time, so that their quadratic forms never leave the cache."""
-    noises, dims, count = means.shape
-    matrix = aligned_zeros((dims + 1, dims + 1, LANES), np.float32)
-    column = aligned_zeros((dims + 1, LANES), np.float32)
-    forms = aligned_zeros((terms.shape[1], _TILE), np.float32)
-    products = aligned_zeros((len(terms), _TILE), np.float32)
-    for n in range(noises):
-        for k in range(0, count, LANES):
-            left, place = count - k, k % _TILE
-            for i in range(dims):
-                share = load_first(shares, (n, i, k), left)
-                store(column, i, share)
-                for j in range(i):
-                    other = load(column, j)
-                    entry = share * other * load_first(speech, (i, j, k), left)
-                    store(matrix, (i, j), fma((1 - share) * (1 - other), noise[n, i, j], entry))
-                store(matrix, (i, i), load_first(variances, (n, i, k), left))
-                store(matrix, (dims, i), load_first(means, (n, i, k), left))
-            store(matrix, (dims, dims), splat(0))
-            log_determinant = _sweep(matrix, column)
-            store(matrix, (dims, dims), load(matrix, (dims, dims)) - log_determinant)
-            term = 0
-            for i in range(dims + 1):
-                for j in range(i + 1):
-                    weight = scale / 2 if i == j else scale
-                    store(forms, (term, place), load(matrix, (i, j)) * weight)
-                    term += 1
-            if place + LANES == _TILE or left <= LANES:
-                matmul(terms, forms, products)
-                for t in range(len(terms)):
-                    for j in range(0, place + 1, LANES):
-                        first = k - place + j
-                        store_first(scores, (t, n, first), load(products, (t, j)), count - first)
+@inline
+def _joint(matrix: Float32, column: Float32, n: int, k: int, parts: tuple[Float32, ...]) -> None:
+    """Fill the lower triangle of [[C, m], [mᵀ, 0]] for noise n and the Gaussians from k on."""
+    means, speech, shares, variances, noise = parts
+    dims, left = len(matrix) - 1, means.shape[2] - k
+    for i in range(dims):
+        share = load_first(shares, (n, i, k), left)
+        store(column, i, share)
+        for j in range(i):
+            other = load(column, j)
+            entry = share * other * load_first(speech, (i, j, k), left)
+            store(matrix, (i, j), fma((1 - share) * (1 - other), noise[n, i, j], entry))
+        store(matrix, (i, i), load_first(variances, (n, i, k), left))
+        store(matrix, (dims, i), load_first(means, (n, i, k), left))
+    store(matrix, (dims, dims), splat(0))
+
+
+@cache
+def _score(dims: int) -> Callable[..., None]:
+    """The kernel for this many dimensions, whose matrices have constant addresses."""
+    room, whole = (dims + 1) * LANES, (dims + 1) ** 2 * LANES
+
+    @kernel
+    def score(scores: Float32, terms: Float32, scale: float, parts: tuple[Float32, ...]) -> None:
+        """A tile of Gaussians at a time, so that their quadratic forms never leave the cache."""
+        _, noises, count = scores.shape
+        matrix = carray(stack_floats(whole), (dims + 1, dims + 1, LANES))
+        column = carray(stack_floats(room), (dims + 1, LANES))
+        forms = aligned_zeros((terms.shape[1], _TILE), np.float32)
+        products = aligned_empty((len(terms), _TILE), np.float32)
+        for n in range(noises):
+            for k in range(0, count, LANES):
+                _joint(matrix, column, n, k, parts)
+                log_determinant = _sweep(matrix, column)
+                store(matrix, (dims, dims), load(matrix, (dims, dims)) - log_determinant)
+                term, place = 0, k % _TILE
+                for i in range(dims + 1):
+                    for j in range(i + 1):
+                        weight = scale / 2 if i == j else scale
+                        store(forms, (term, place), load(matrix, (i, j)) * weight)
+                        term += 1
+                if place + LANES == _TILE or k + LANES >= count:
+                    matmul(terms, forms, products)
+                    for t in range(len(terms)):
+                        for j in range(0, place + 1, LANES):
+                            first = k - place + j
+                            values = load(products, (t, j))
+                            store_first(scores, (t, n, first), values, count - first)
+
+    return score

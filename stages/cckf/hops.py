@@ -5,10 +5,10 @@ from functools import cache
 import numpy as np
 
 from cepmill.pipeline.spec import Array, Float32, Float64, Kind, Spec
-from cepmill.stages.framing import Framing
+from cepmill.stages.framing import Framing, as_samples
 from cepmill.stages.kalman import ArModels, peak
 from cepmill.stages.levinson import levinson
-from cepmill.stages.matrix import transform
+from cepmill.stages.matrix import matmul, transform
 from cepmill.stages.mel import hz_to_mel, kaldi_weights, mel_edges
 from cepmill.stages.spectrum import Analysis, Bank, log_bands, power_spectrum
 
@@ -57,7 +57,7 @@ class Hops:
 
     def log_bands(self, samples: Float32) -> Float32:
         """(hops, bands): ln of the power in Mel bands, at most 130 dB below the peak."""
-        floor = 2 * np.log(max(peak(samples), 1e-12)) - 30
+        floor = 2 * np.log(max(peak(as_samples(samples)), 1e-12)) - 30
         return log_bands(samples, self._analysis, self._bank, float(floor))
 
     def to_bins(self, bands: Float32) -> Float32:
@@ -66,7 +66,8 @@ class Hops:
 
     def autocorrelations(self, power: Array, order: int) -> Float64:
         """(hops, order + 1), from (hops, bins) of power."""
-        lags: Float64 = power.astype(np.float64) @ self._cosines[:, : order + 1]
+        lags = np.empty((len(power), order + 1))
+        matmul(power, self._cosines[:, : order + 1].copy(), lags)
         lags[:, 0] *= 1 + 1e-7  # keeps a pure tone's model stable
         return lags
 

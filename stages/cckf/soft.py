@@ -16,7 +16,7 @@ from cepmill.stages.cckf.gaussians import noisy_scores
 from cepmill.stages.cckf.hops import MAX_ORDER, default_order, hops_at
 from cepmill.stages.cckf.recording import BYPASS_DB, filter_recording
 from cepmill.stages.cckf.states import NoiseStates, SpeechStates
-from cepmill.stages.forward_backward import forward_backward
+from cepmill.stages.forward_backward import Chain, forward_backward
 from cepmill.stages.kalman import kalman_filter
 from cepmill.stages.matrix import transform
 from cepmill.stages.mixture import monomials, projection
@@ -89,23 +89,26 @@ def first_guess(scene: Scene, speech: SpeechStates) -> Surroundings:
 def adapt(frames: Float32, speech: SpeechStates, around: Surroundings) -> Surroundings:
     """One damped step of EM on the channel and the noise, with diagonal covariances."""
     channel, mean, variance = around
-    means, bands = speech.means + channel, frames.shape[1]
-    shift, share, variances = add_noise(means, speech.lanes[1].T, mean, variance, _PHASE)
+    means, bands = speech.lanes[0] + channel[:, None], frames.shape[1]  # (bands, states)
+    [shift], [share], [variances] = add_noise(
+        means, speech.lanes[1], mean[None], variance[None], _PHASE
+    )
     means += shift
     terms = monomials(frames[::3])
-    scores = _EM_SCALE * transform(terms, projection(means, variances).T) + np.log(speech.weights)
+    scores = _EM_SCALE * transform(terms, projection(means.T, variances.T).T)
+    scores += np.log(speech.weights)
     posteriors = np.exp(np.maximum(scores - scores.max(1, keepdims=True), -25))
-    sums = transform(posteriors.T, terms * (3 / posteriors.sum(1, keepdims=True)))
+    sums = transform(terms.T * (3 / posteriors.sum(1)), posteriors)
 
-    counts, totals = sums[:, -1:], sums[:, bands:-1]
+    counts, totals = sums[-1], sums[bands:-1]
     errors = totals - counts * means
-    squares = sums[:, :bands] - means * (totals + errors)
+    squares = sums[:bands] - means * (totals + errors)
     rest = 1 - share
     to_noise, to_speech = rest / variances, share / variances
-    evidence = (counts * rest * to_noise).sum(0) + 5
-    mean = mean + ((to_noise * errors).sum(0) / evidence).clip(-1, 1)
-    variance = variance * (((to_noise**2 * squares).sum(0) + 5) / evidence).clip(0.5, 2)
-    pull, evidence = (to_speech * errors).sum(0), (counts * share * to_speech).sum(0)
+    evidence = (rest * to_noise) @ counts + 5
+    mean = mean + (np.vecdot(to_noise, errors) / evidence).clip(-1, 1)
+    variance = variance * ((np.vecdot(to_noise**2, squares) + 5) / evidence).clip(0.5, 2)
+    pull, evidence = np.vecdot(to_speech, errors), (share * to_speech) @ counts
     common = min(max(float(pull.sum() / (evidence.sum() + 5)), -1), 1)
     channel = channel + common + ((pull - evidence * common) / (evidence + 30)).clip(-1, 1)
     return Surroundings(channel, mean, variance)
@@ -127,14 +130,13 @@ def explain(
     means, variances, covariances = speech.lanes
     centre = scene.frames.mean(0)  # scoring around it keeps float32 exact enough
     clean = means + (around.channel - centre)[:, None]
-    noise_variances = noise_covariances.diagonal(0, 1, 2)[..., None]
-    noisy = add_noise(clean, variances, (noise_means - centre)[..., None], noise_variances, _PHASE)
-    mixed = clean + noisy.shift
-    rows = scene.frames - centre
+    noise_variances = noise_covariances.diagonal(0, 1, 2)
+    noisy = add_noise(clean, variances, noise_means - centre, noise_variances, _PHASE)
+    rows, mixed = scene.frames - centre, clean + noisy.shift
     scores = noisy_scores(rows, mixed, covariances, noisy, noise_covariances, score_scale)
     frames, bands = scene.frames.shape
     posteriors = forward_backward(
-        scores, np.outer(start, speech.weights), speech.transitions, moves
+        scores, np.outer(start, speech.weights), speech.chain, Chain.of(moves)
     )
     both = np.concatenate([noisy.shift, mixed], axis=1).transpose(0, 2, 1).reshape(-1, 2 * bands)
     expected = transform(posteriors.reshape(frames, -1), both)

@@ -11,6 +11,7 @@ from cepmill.pipeline.spec import Array, Float32, Float64, Kind, Spec, Waveform
 from cepmill.pipeline.stage import Context, Estimator, Model
 from cepmill.stages.cckf.hops import hops_at
 from cepmill.stages.cckf.recording import scenes_of, sound_of
+from cepmill.stages.forward_backward import Chain
 from cepmill.stages.gmm import to_transitions
 from cepmill.stages.jit import kernel
 from cepmill.stages.kmeans import kmeans, nearest
@@ -44,6 +45,11 @@ class States(Model):
 @dataclass(frozen=True, eq=False)
 class SpeechStates(States):
     """States of clean speech, relative to the speech level."""
+
+    @cached_property
+    def chain(self) -> Chain:
+        """The transitions as `forward_backward` takes them."""
+        return Chain.of(self.transitions)
 
     @cached_property
     def loud(self) -> Float32:

@@ -31,6 +31,7 @@ from cepmill.stages.vector import (
     store_first,
     total,
 )
+from cepmill.stages.vts import noisy_variance
 
 IMPOSSIBLE = -1e30
 """The score of a zero weight."""
@@ -127,8 +128,7 @@ def expand(
             share = 1 / minimum(ratio, 1e9)
             rest, variance = 1 - share, load(speech.variances, (d, g))
             if first_order:
-                variance = share * fma(share, variance, 4 * PHASE * rest)
-                variance = fma(rest * rest, noise.white[d], variance)
+                variance = noisy_variance(share, variance, noise.white[d], PHASE)
             variance += LEAST_VARIANCE
             residual = frame[d] - load(speech.means, (d, g)) - log(ratio)
             precision = 1 / variance

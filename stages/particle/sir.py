@@ -113,7 +113,7 @@ def _filter(
     scores = aligned_zeros((count, components), np.float32)
     weights, centre = np.empty(count, np.float32), np.empty(bands, np.float32)
     prior, belief = speech.weights.copy(), speech.weights.copy()
-    active = np.empty(len(speech.transitions) + 1, np.int32)
+    active = np.empty(len(speech.transitions), np.int32)
     for t in range(len(frames)):
         frame, evidence = frames[t], found.evidence[t]
         # 1. Sample.

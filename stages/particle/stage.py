@@ -38,9 +38,9 @@ def attenuation(
         return frames - found.direct
     evidence = found.evidence[:, : len(speech.weights)]
     if settings.soft:
-        posteriors = forward_backward(np.log(evidence), *speech.chain)
+        posteriors = forward_backward(np.log(evidence), speech.weights, speech.chain)
     else:
-        posteriors = evidence * speech.chain[0]
+        posteriors = evidence * speech.weights.astype(np.float32)
         posteriors *= ~found.lost[:, None] / posteriors.sum(1, keepdims=True)
     return expected_shift(found.noise, posteriors, speech.means.astype(np.float32))
 

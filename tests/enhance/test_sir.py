@@ -127,6 +127,19 @@ def test_the_expansion_predicts_the_moments_of_sampled_sums():
     rng = np.random.default_rng(0)
     means = np.array([-200.0, -3, 0, 2, 200])
     x, n = rng.normal(means, 0.1, (50_000, 5)), rng.normal(0, 0.05, (50_000, 5))
-    y, noisy = np.logaddexp(x, n), add_noise(means, np.array(0.01), np.zeros(5), np.array(0.0025))
-    np.testing.assert_allclose(means + noisy.shift, y.mean(0), atol=0.005)
-    np.testing.assert_allclose(noisy.variances, y.var(0), rtol=0.03)
+    speech, noise = np.full((1, 5), 0.01), np.full((1, 1), 0.0025)
+    y, noisy = np.logaddexp(x, n), add_noise(means[None], speech, np.zeros((1, 1)), noise)
+    np.testing.assert_allclose(means + noisy.shift[0, 0], y.mean(0), atol=0.005)
+    np.testing.assert_allclose(noisy.variances[0, 0], y.var(0), rtol=0.03)
+
+
+@pytest.mark.oracle
+def test_the_expansion_follows_its_equations():
+    rng = np.random.default_rng(0)
+    x, n = rng.normal(0, 15, (3, 37)), rng.normal(0, 15, (2, 3, 1))
+    c, b = rng.uniform(0.1, 2, x.shape), rng.uniform(0.1, 2, n.shape)
+    shift = np.logaddexp(x, n) - x
+    j = np.exp(-shift)
+    expected = shift, j, j**2 * c + (1 - j) ** 2 * b + 4 * 0.1 * j * (1 - j)
+    found = add_noise(x, c, n[..., 0], b[..., 0], phase=0.1)
+    np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)

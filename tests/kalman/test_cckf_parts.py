@@ -37,8 +37,8 @@ def test_noisy_gaussians_score_as_their_definition():
     means, speech = rng.normal(0, 2, (35, dims)), covariances(rng, 35, dims)
     levels, noise = rng.normal(0, 1, (2, dims)), covariances(rng, 2, dims)
     rows = rng.normal(0, 2, (7, dims))
-    diagonals = speech.diagonal(0, 1, 2).T, noise.diagonal(0, 1, 2)[..., None]
-    noisy = add_noise(means.T, diagonals[0], levels[..., None], diagonals[1])
+    diagonals = speech.diagonal(0, 1, 2).T, noise.diagonal(0, 1, 2)
+    noisy = add_noise(means.T, diagonals[0], levels, diagonals[1])
     halves = noisy_scores(rows, means.T + noisy.shift, speech.transpose(1, 2, 0), noisy, noise, 0.5)
     scores = 2 * halves - dims / 2 * np.log(2 * np.pi)
     for n, k in np.ndindex(2, 35):
