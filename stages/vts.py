@@ -46,7 +46,7 @@ def add_noise(
 
 
 @inline
-def noisy_variance(share: Vector, speech: Vector, noise: float, phase: float) -> Vector:
+def noisy_variance(share: Vector, speech: Vector, noise: Vector, phase: float) -> Vector:
     """J² speech + (1 - J)² noise + 4 phase J (1 - J), from the two variances.
 
     `phase` is the variance of the cosine between speech and noise in a band.

@@ -15,7 +15,7 @@ from scipy.special import expit
 from cepmill.pipeline.spec import Array, Float32
 from cepmill.stages.mask.spectra import BANDS
 from cepmill.stages.matrix import transform
-from cepmill.stages.vector import aligned_zeros
+from cepmill.stages.vector import aligned_empty
 
 _WIDTH = 160
 _DILATIONS = (1, 2, 4, 1, 8, 2)
@@ -102,9 +102,8 @@ class Network:
     """The network in numpy. Each of `weights` is (inputs + 1, outputs), with the bias last."""
 
     def __init__(self, weights: Mapping[str, Array]):
-        self.weights = {name: aligned_zeros(w.shape, np.float32) for name, w in weights.items()}
-        for name, layer in self.weights.items():
-            layer[:] = weights[name]
+        self.weights = {name: _aligned(layer) for name, layer in weights.items()}
+        self._filters: dict[str, Float32] = {}
 
     def gains(self, power: Float32) -> Float32:
         """(frames, bands) amplitude gains from 0 to 1, for a few seconds of band powers."""
@@ -118,13 +117,34 @@ class Network:
         return np.reshape(out, (*x.shape[:-1], -1))
 
     def convolve(self, name: str, x: Array, across: int, dilation: int) -> Array:
+        if across == 1:
+            return self._convolve_in_time(name, x, dilation)
         batch, times, places, channels = x.shape
         padded = np.zeros((batch, times + 2 * dilation, places + across - 1, channels), x.dtype)
         padded[:, dilation:-dilation, across // 2 : across // 2 + places] = x
         b, t, f, c = padded.strides
         shape = batch, times, places, 3, across * channels
-        patches = np.lib.stride_tricks.as_strided(padded, shape, (b, t, f, t * dilation, c))
+        patches = np.ndarray(shape, x.dtype, padded, strides=(b, t, f, t * dilation, c))
         return self.dense(name, patches.reshape(batch, times, places, -1))
+
+    def _convolve_in_time(self, name: str, x: Array, dilation: int) -> Array:
+        """Winograd's F(2, 3), which gives two neighbouring outputs for four products, not six."""
+        if name not in self._filters:
+            a, b, c = np.split(self.weights[name][:-1], 3)
+            self._filters[name] = _aligned(np.stack([a, (a + b + c) / 2, (a - b + c) / 2, c]))
+        batch, times, places, channels = x.shape
+        pairs = -(-times // (2 * dilation))
+        padded = np.zeros((batch, 2 * (pairs + 1) * dilation, places, channels), x.dtype)
+        padded[:, dilation : dilation + times] = x
+        even, odd = padded.reshape(batch, pairs + 1, 2, -1).transpose(2, 0, 1, 3)
+        a, b, c, d = even[:, :-1], odd[:, :-1], even[:, 1:], odd[:, 1:]
+        first, plus, minus, last = (
+            transform(mix.reshape(-1, channels), taps)
+            for mix, taps in zip((a - c, b + c, c - b, b - d), self._filters[name], strict=True)
+        )
+        plus += self.weights[name][-1]
+        both = [y.reshape(batch, pairs, -1) for y in (first + plus + minus, plus - minus - last)]
+        return np.concatenate(both, 2).reshape(batch, 2 * pairs * dilation, places, -1)[:, :times]
 
     def normalise(self, x: Array) -> Array:
         centred = x - x.mean(-1, keepdims=True)
@@ -132,4 +152,10 @@ class Network:
         return np.asarray(centred)
 
     def rectify(self, x: Array) -> Array:
-        return np.asarray(np.maximum(x, 0))
+        return x.clip(0, np.inf)  # three times as fast as `maximum` with a scalar
+
+
+def _aligned(values: Array) -> Float32:
+    copy: Float32 = aligned_empty(values.shape, np.float32)
+    copy[:] = values
+    return copy

@@ -7,6 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
 from cepmill.pipeline.spec import Array, Float32
+from cepmill.stages.matrix import transform
 from cepmill.stages.mel import hz_to_mel
 
 RATE_HZ = 16000
@@ -62,7 +63,7 @@ def analyse(samples: Float32, hop: int = HOP) -> Array:
 
 def band_power(spectra: Array, warp: float = 1.0) -> Float32:
     """(frames, bands) mean power in each Mel band."""
-    return np.asarray((spectra.real**2 + spectra.imag**2) @ band_weights(warp))
+    return transform(spectra.real**2 + spectra.imag**2, band_weights(warp))
 
 
 def synthesise(spectra: Array, gains: Float32) -> Float32:
@@ -70,6 +71,6 @@ def synthesise(spectra: Array, gains: Float32) -> Float32:
 
     With gains of 1 the result is the analysed signal from sample `LEAD` to `frames * HOP`.
     """
-    frames = fft.irfft(spectra * (gains @ _spread()))[:, : _HOPS_A_FRAME * HOP]
+    frames = fft.irfft(spectra * transform(gains, _spread()))[:, : _HOPS_A_FRAME * HOP]
     parts = frames.reshape(-1, _HOPS_A_FRAME, HOP) * _SYNTHESIS
     return np.ravel(parts[2:, 0] + parts[1:-1, 1] + parts[:-2, 2])
