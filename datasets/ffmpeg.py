@@ -55,6 +55,9 @@ class Decoder:
                 check_limits(rate_hz, codec.layout.nb_channels, int(declared_s * rate_hz))
             if codec.name == "flac":
                 codec.options = {"err_detect": "crccheck+explode"}
+            elif codec.name == "alac" and container.format.name == "caf":
+                # Its last packet has no padding, so FFmpeg's trimming would cut real samples.
+                codec.options = {"flags2": "+skip_manual"}
             count = 0
             for batch in self._batches(self._frames(container, stream)):
                 block = _samples(batch)

@@ -145,6 +145,18 @@ def test_a_matroska_or_caf_file_cut_in_half_fails(tmp_path, name, codec):
     assert "cut off" in str(read_one(path))
 
 
+@pytest.mark.parametrize("length", [4000, 50_304, 64_000])
+@pytest.mark.parametrize("name", ["alac.caf", "alac.m4a", "alac.mka", "flac.mka", "wavpack.wv"])
+def test_a_lossless_codec_keeps_its_last_partial_packet(tmp_path, name, length):
+    samples = np.random.default_rng(0).integers(-9999, 9999, (1, length), np.int16)
+    frame = av.AudioFrame.from_ndarray(samples, format="s16", layout="mono")
+    frame.sample_rate, frame.pts, form = 16000, 0, "s16" if "flac" in name else "s16p"
+    with av.open(path := tmp_path / name, "w") as container:
+        stream = container.add_stream(path.stem, 16000, layout="mono", format=form)
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    np.testing.assert_array_equal(read_one(path), samples[0] / 32768)
+
+
 @pytest.mark.parametrize("options", [{}, {"live": "1"}])
 def test_a_matroska_file_with_gaps_or_no_length_is_whole(tmp_path, options):
     encode(path := tmp_path / "a.mka", "pcm_s16le", [0, 5, 9], **options)
