@@ -97,6 +97,16 @@ def test_a_wrong_call_is_refused_before_the_store_is_made(evaluate, tmp_path, op
     assert not (tmp_path / "store").exists()
 
 
+def test_what_a_stage_prints_stays_out_of_the_json(toy, tmp_path):
+    stage = "class Talk(cepmill.Stage):\n def apply(self, x): print('said'); return x"
+    (tmp_path / "talker.py").write_text(f"import cepmill\n{stage}")
+    corpora = ["--train", toy / "train.csv", "--test", toy / "test.csv"]
+    options = ["--set", "cmvn.use=talker:Talk", "--jobs", "1", "--json"]
+    done = cepmill_command("evaluate", "etsi", *corpora, *options, cwd=tmp_path)
+    assert done.json["rows"]
+    assert "said" in done.stderr
+
+
 def test_the_command_prints_and_writes_the_table_that_one_process_gives(toy, tmp_path):
     corpora = ["--train", toy / "train.csv", "--test", toy / "test.csv", "--noise", toy / "noise"]
     options = ["--snr", "20, -5 dB", "--tables", "out", "--name", "../a", "--jobs", "2", "--json"]

@@ -1,5 +1,7 @@
 """The `cepmill` command. Its modules import the library inside their commands, to start at once."""
 
+import atexit
+import gc
 import logging
 import sys
 
@@ -53,6 +55,9 @@ _MESSAGES = _ToStandardError(logging.WARNING)
 def main() -> None:
     """Run the command. Exit status: 0 done, 1 some utterances failed, 2 a wrong call or input."""
     logging.getLogger("cepmill").addHandler(_MESSAGES)
+    # Imports make a great many objects and no garbage. Searching them is a third of a short run.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="cepmill")
     except CepmillError as error:

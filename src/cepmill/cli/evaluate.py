@@ -3,9 +3,10 @@
 import json
 import sys
 import tomllib
+from contextlib import redirect_stdout
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
 from typer import Argument, Option
@@ -89,35 +90,31 @@ def evaluate(
     """Compare recipes by word errors, in each noise at each SNR."""
     from cepmill.evaluation import running
 
-    evaluation = running.evaluate(
-        recipes,
-        train,
-        test,
-        store,
-        noise=noise or None,
-        snr_db=_snrs(snr) or None,
-        room=room or None,
-        level=level.value,
-        train_noise=train_noise or None,
-        dictionary=dictionary,
-        language_model=language_model,
-        lda=lda,
-        second_pass=second_pass,
-        over={key: o.values_of(text) for key, text in o.pairs(sweep, "--sweep").items()},
-        name=name,
-        set=_changes(changes),
-        corpora=o.pairs(corpora, "--corpus"),
-        jobs=jobs,
-        client=scheduler,
-        progress=True,
-        reading={
-            "allow_commands": allow_commands,
-            "channel": channel,
-            "raw_rate_hz": raw_rate,
-            "raw_encoding": raw_encoding,
-        },
-    )
-    _show(evaluation, tables, as_json)
+    with redirect_stdout(sys.stderr):  # what a user's stage prints must not spoil the JSON
+        evaluation = running.evaluate(
+            recipes,
+            train,
+            test,
+            store,
+            noise=noise or None,
+            snr_db=_snrs(snr) or None,
+            room=room or None,
+            level=level.value,
+            train_noise=train_noise or None,
+            dictionary=dictionary,
+            language_model=language_model,
+            lda=lda,
+            second_pass=second_pass,
+            over=o.sweep_of(sweep),
+            name=name,
+            set=o.changes_of(changes),
+            corpora=o.pairs(corpora, "--corpus"),
+            jobs=jobs,
+            client=scheduler,
+            progress=True,
+            reading=o.reading(allow_commands, channel, raw_rate, raw_encoding),
+        )
+    _show(evaluation, tables, sys.stderr if as_json else sys.stdout)
     if as_json:
         print(json.dumps(evaluation.document()))
     raise typer.Exit(1 if evaluation.failed else 0)
@@ -156,20 +153,21 @@ def experiment(
         return
     from cepmill.evaluation.experiment import Experiment
 
-    done = {}
-    for evaluation in Experiment.load(source).run(
-        data,
-        store,
-        only=only or (),
-        more_snrs_db=_snrs(snr),
-        name=name,
-        set=_changes(changes),
-        jobs=jobs,
-        client=scheduler,
-        progress=True,
-    ):
-        _show(evaluation, tables, as_json)
-        done[evaluation.name] = evaluation
+    done, out = {}, sys.stderr if as_json else sys.stdout
+    with redirect_stdout(sys.stderr):
+        for evaluation in Experiment.load(source).run(
+            data,
+            store,
+            only=only or (),
+            more_snrs_db=_snrs(snr),
+            name=name,
+            set=o.changes_of(changes),
+            jobs=jobs,
+            client=scheduler,
+            progress=True,
+        ):
+            _show(evaluation, tables, out)
+            done[evaluation.name] = evaluation
     if as_json:
         print(json.dumps({key: evaluation.document() for key, evaluation in done.items()}))
     raise typer.Exit(1 if any(evaluation.failed for evaluation in done.values()) else 0)
@@ -188,9 +186,9 @@ def _describe(name: str | None) -> None:
         raise RecipeError(f"there is no built-in experiment {name!r}. {suggest(name, texts)}")
 
 
-def _show(evaluation: "Evaluation", folder: Path, as_json: bool) -> None:
+def _show(evaluation: "Evaluation", folder: Path, out: TextIO) -> None:
     title = printable(f"{evaluation.name}: trained on {evaluation.train}")
-    print(title, evaluation, sep="\n", file=sys.stderr if as_json else sys.stdout, flush=True)
+    print(title, evaluation, sep="\n", file=out, flush=True)
     lines = []
     if failed := evaluation.failed:
         lines.append(f"{len(failed):,} failed. In the test, their words count as deleted:")
@@ -201,10 +199,6 @@ def _show(evaluation: "Evaluation", folder: Path, as_json: bool) -> None:
         lines.append(f"  and {len(failed) - FAILURES_SHOWN:,} more; the JSON file lists them all")
     lines.append("Wrote {} and {}".format(*evaluation.write(folder)))
     print(*map(printable, lines), "", sep="\n", file=sys.stderr)
-
-
-def _changes(items: list[str] | None) -> dict[str, Any]:
-    return {key: o.value_of(text) for key, text in o.pairs(items, "--set").items()}
 
 
 def _snrs(items: list[str] | None) -> list[float]:

@@ -87,6 +87,28 @@ RawEncoding = Annotated[
 ]
 
 
+def reading(
+    allow_commands: bool, channel: int | None, raw_rate: int | None, raw_encoding: str | None
+) -> dict[str, Any]:
+    """The options for reading a corpus, as `load_corpus` names them."""
+    return {
+        "allow_commands": allow_commands,
+        "channel": channel,
+        "raw_rate_hz": raw_rate,
+        "raw_encoding": raw_encoding,
+    }
+
+
+def changes_of(items: list[str] | None) -> dict[str, Any]:
+    """What `--set` gives."""
+    return {key: value_of(text) for key, text in pairs(items, "--set").items()}
+
+
+def sweep_of(items: list[str] | None) -> dict[str, list[Any]]:
+    """What `--sweep` gives."""
+    return {key: values_of(text) for key, text in pairs(items, "--sweep").items()}
+
+
 def pairs(items: list[str] | None, option: str) -> dict[str, str]:
     """`KEY=VALUE` items as a dict."""
     split = [item.partition("=") for item in items or ()]

@@ -39,21 +39,16 @@ def _command(dry: bool) -> Callable[..., None]:
 
         options: api.Options = {
             "name": name,
-            "set": {key: o.value_of(text) for key, text in o.pairs(changes, "--set").items()},
+            "set": o.changes_of(changes),
             "to": to,
             "compact": compact,
             "corpora": o.pairs(corpora, "--corpus"),
             "jobs": jobs,
             "client": scheduler,
             "progress": True,
-            "reading": {
-                "allow_commands": allow_commands,
-                "channel": channel,
-                "raw_rate_hz": raw_rate,
-                "raw_encoding": raw_encoding,
-            },
+            "reading": o.reading(allow_commands, channel, raw_rate, raw_encoding),
         }
-        over = {key: o.values_of(text) for key, text in o.pairs(sweep, "--sweep").items()}
+        over = o.sweep_of(sweep)
         with redirect_stdout(sys.stderr):  # what a user's stage prints must not spoil the JSON
             recipes = api.variants(recipe, over, options)
             if dry:
