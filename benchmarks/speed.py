@@ -12,17 +12,18 @@ from pathlib import Path
 for library in ("OMP", "MKL", "OPENBLAS"):
     os.environ[f"{library}_NUM_THREADS"] = "1"  # for the peers; cepmill sees to its own
 
-from timing import chores, corpora, fits, in_memory, reading, starting  # noqa: E402
+from timing import chores, corpora, fits, in_memory, jobs, kernels, reading, starting  # noqa: E402
 
 SECTIONS = {
     "apply": in_memory.apply,
     "files": corpora.files,
-    "jobs": corpora.jobs,
+    "jobs": jobs.jobs,
     "reads": reading.reads,
     "exports": reading.exports,
     "fits": fits.fits,
     "start": starting.start,
     "chores": chores.chores,
+    "kernels": kernels.kernels,
 }
 
 

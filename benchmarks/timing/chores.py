@@ -1,6 +1,7 @@
 """Everything else that a user waits for, at a usual size and at ten times that."""
 
 import json
+import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -19,13 +20,15 @@ class Floor(cepmill.Stage):
 
 
 def chores(scratch: Path, scale: float) -> Table:
-    """Seconds through the Python API, after a small first round that imports and compiles."""
-    columns = []
-    for size in (0.05, scale, 10 * scale):
-        work = _work(scratch / str(len(columns)), size)
-        columns.append({name: best_seconds({name: job}, 1)[name] for name, job in work})
-    for name, usual in columns[1].items():
-        yield {"Work": name, "Usual": f"{usual:.2f} s", "Ten times": f"{columns[2][name]:.2f} s"}
+    """Seconds through the Python API: the better of two rounds, after a small one that compiles."""
+    best: list[dict[str, float]] = [{}, {}, {}]
+    for column in (0, 1, 2, 1, 2):
+        for name, job in _work(scratch / "work", (0.05, scale, 10 * scale)[column]):
+            spent = best_seconds({name: job}, 1)[name]
+            best[column][name] = min(spent, best[column].get(name, spent))
+        shutil.rmtree(scratch / "work")
+    for name, usual in best[1].items():
+        yield {"Work": name, "Usual": f"{usual:.2f} s", "Ten times": f"{best[2][name]:.2f} s"}
 
 
 def _work(folder: Path, size: float) -> Iterator[tuple[str, Callable[[], object]]]:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -67,6 +68,12 @@ def write_corpus(
     return folder
 
 
+def clear(folder: Path) -> None:
+    """Delete a folder, and let the disk catch up."""
+    shutil.rmtree(folder, ignore_errors=True)
+    os.sync()
+
+
 def best_seconds(jobs: Mapping[str, Callable[[], object]], rounds: int = 5) -> dict[str, float]:
     """The least time that each job took, over interleaved rounds."""
     best = dict.fromkeys(jobs, float("inf"))
@@ -82,6 +89,7 @@ class Process(NamedTuple):
     seconds: float
     peak_mb: int
     output: str
+    processor_seconds: float
 
 
 # A child's peak memory counts from its parent's, so a small process starts it and takes the time.
@@ -89,7 +97,8 @@ _LAUNCHER = """
 import os, subprocess, sys, time
 began = time.perf_counter()
 _, status, usage = os.wait4(subprocess.Popen(sys.argv[2:]).pid, 0)
-print(time.perf_counter() - began, usage.ru_maxrss // 1024, file=open(sys.argv[1], "w"))
+figures = time.perf_counter() - began, usage.ru_maxrss // 1024, usage.ru_utime + usage.ru_stime
+print(*figures, file=open(sys.argv[1], "w"))
 sys.exit(os.waitstatus_to_exitcode(status))
 """
 
@@ -103,8 +112,8 @@ def python(*arguments: object, **environment: str) -> Process:
         )
         if done.returncode:
             raise RuntimeError(done.stderr)
-        seconds, peak_mb = figures.read().split()
-    return Process(float(seconds), int(peak_mb), done.stdout)
+        seconds, peak_mb, busy = figures.read().split()
+    return Process(float(seconds), int(peak_mb), done.stdout, float(busy))
 
 
 def cepmill_process(*arguments: object, **environment: str) -> Process:

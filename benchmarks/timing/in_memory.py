@@ -1,5 +1,6 @@
 """`Recipe.apply` against the peers' calls, on samples in memory."""
 
+import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
 
@@ -47,7 +48,10 @@ CONTESTS = [
 
 
 def apply(scratch: Path, scale: float) -> Table:
-    """Each cell: cepmill's speed in multiples of real time, and its ratio to the peer's."""
+    """Each cell: the ratio to the peer's speed, and cepmill's in multiples of real time.
+
+    The peak is of what cepmill allocates for the hour, beside the samples that it is given.
+    """
     peers = _peers()
     for name, rate_hz, peer in CONTESTS:
         recipe = cepmill.Recipe.load(name).set({"wave.rate_hz": rate_hz})
@@ -62,4 +66,7 @@ def apply(scratch: Path, scale: float) -> Table:
             spent = best_seconds(jobs, 1 if slow else 3 if count == 1 else 5)
             speed = count * seconds / spent["ours"]
             row[label] = f"**{spent['peer'] / spent['ours']:.1f}x** ({speed:,.0f})"
-        yield row
+        tracemalloc.start()
+        jobs["ours"]()
+        yield row | {"Peak": f"{tracemalloc.get_traced_memory()[1] >> 20} MB"}
+        tracemalloc.stop()
