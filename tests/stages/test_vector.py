@@ -23,6 +23,7 @@ def operate(x, out):
     v.store(out, 5, v.convert(v.convert(a * 9, np.int32), out) + v.convert(v.splat(1), out))
     v.store(out, 6, v.load_first(x, (0, 2), 5))
     v.store_first(out, 7, a, 3)
+    return v.bits(a < b)
 
 
 @kernel
@@ -50,7 +51,7 @@ def exp_log(values):
 def test_operators_agree_with_numpy(dtype):
     a, b = x = np.random.default_rng(0).normal(size=(2, LANES)).astype(dtype)
     out = np.zeros((8, LANES), dtype)
-    operate(x, out)
+    assert operate(x, out) == (a < b) @ 2 ** np.arange(LANES)
     expected = [
         (1 - a) * b / 3 - (a + 2) * b,
         a * 2 + np.sqrt(abs(b)),
