@@ -6,6 +6,7 @@ import io
 import os
 import re
 import secrets
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -16,6 +17,7 @@ from cepmill.pipeline.errors import DamageError, StoreError
 
 UNFINISHED = ".cepmill-unfinished-"
 MISSING = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+STREAM_BYTES = 8 << 20
 
 
 class Files(ABC):
@@ -135,7 +137,7 @@ class LocalFiles(Files):
         try:
             made = [folder for folder in target.parents if not folder.exists()]
             target.parent.mkdir(parents=True, exist_ok=True)
-            with unfinished.open("wb") as file:
+            with _Streamed(io.FileIO(unfinished, "w")) as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
@@ -183,6 +185,24 @@ class LocalFiles(Files):
             with suppress(OSError):
                 for parent in Path(path).parents[: -3 if self.lease else -2]:
                     (self.root / parent).rmdir()
+
+
+class _Streamed(io.BufferedWriter):
+    """Sends a large file to the disk as it grows, and frees the page cache behind it.
+
+    The sync at the end then has little to wait for, and a corpus's features do not push all else
+    out of memory.
+    """
+
+    _unsent = 0
+
+    def write(self, data: Any, /) -> int:
+        count = super().write(data)
+        self._unsent += count
+        if sys.platform == "linux" and self._unsent >= STREAM_BYTES:
+            os.posix_fadvise(self.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            self._unsent = 0
+        return count
 
 
 def _sync_folder(folder: Path) -> None:

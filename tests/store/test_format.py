@@ -12,6 +12,7 @@ from stores import EVERYTHING, snapshot
 import cepmill
 from cepmill import store as stores
 from cepmill.pipeline.errors import StoreError
+from cepmill.pipeline.store.files import STREAM_BYTES
 from cepmill.pipeline.store.records import seal_json, unseal_json
 
 HERE = Path(__file__).parent
@@ -24,6 +25,12 @@ VERBS = [
     lambda corpus, store: stores.gc(store, yes=True),
     lambda corpus, store: stores.remove(store, "fbank-corpus"),
 ]
+
+
+def test_a_pack_that_streams_to_the_disk_reads_back_whole(store):
+    samples = np.random.default_rng(0).uniform(-1, 1, 3 * STREAM_BYTES // 4).astype(np.float32)
+    corpus = cepmill.Corpus.from_arrays([samples], 16000)
+    np.testing.assert_array_equal(cepmill.run("fbank", corpus, store, to="wave").at(0), samples)
 
 
 def edit_record(store, change):
