@@ -1,5 +1,7 @@
 """Imports the stage that a recipe names as `module:Class`, from its file as that now stands."""
 
+import atexit
+import gc
 import importlib
 import sys
 import sysconfig
@@ -19,6 +21,7 @@ def import_named(module: str, attribute: str, homes: Sequence[Path]) -> object:
     Python keeps one module of each name. So one that was edited, or that a recipe in another folder
     named, is imported again.
     """
+    atexit.unregister(gc.freeze)  # the command's quick exit would not flush the module's open files
     home = next((home for home in homes if _file_in(home, module)), None)
     # The folders stay on the path, for late imports and for local workers.
     sys.path.extend(str(other) for other in homes if str(other) not in sys.path)

@@ -84,12 +84,13 @@ def propagate(
     """
     least, count = min(NEGLIGIBLE, 0.02 / len(transitions)), 0
     for h in range(0, len(transitions), STRIP):
-        found = 0
+        found = np.uint64(0)
         for i in range(0, STRIP, LANES):
-            found |= bits(load_first(belief, h + i, len(transitions) - h - i) > least) << i
+            mask = load_first(belief, h + i, len(transitions) - h - i) > least
+            found |= bits(mask) << np.uint64(i)
         while found:
-            active[count] = h + trailing_zeros(found)
-            count, found = count + 1, found & (found - 1)
+            active[count] = h + np.intp(trailing_zeros(found))
+            count, found = count + 1, found & (found - np.uint64(1))
     for h in range(0, len(out), STRIP):
         a = b = c = d = splat(0)
         for i in range(count):

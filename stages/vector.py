@@ -235,8 +235,8 @@ def swap(_: Any, vector: Any, distance: Any) -> Any:
 
 @_intrinsic
 def bits(_: Any, mask: Any) -> Any:
-    """`bits(mask)`: an integer whose bit i is lane i of the mask."""
-    return types.int64(mask), lambda context, builder, signature, args: builder.zext(
+    """`bits(mask)`: an unsigned integer whose bit i is lane i of the mask."""
+    return types.uint64(mask), lambda context, builder, signature, args: builder.zext(
         builder.bitcast(args[0], ir.IntType(LANES)), ir.IntType(64)
     )
 

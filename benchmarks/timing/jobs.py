@@ -1,4 +1,4 @@
-"""Two workers against one, as whole processes that run for a minute or more."""
+"""Two workers against one, as whole processes, on a corpus that takes one a minute or more."""
 
 import csv
 import math
@@ -50,7 +50,7 @@ def jobs(scratch: Path, scale: float) -> Table:
 @cache
 def _files(scratch: Path, seconds: int, suffix: str) -> list[Path]:
     folder = write_corpus(
-        scratch / f"{suffix}{seconds}", math.ceil(3000 / seconds), seconds, suffix
+        scratch / f"{suffix}{seconds}", min(math.ceil(3000 / seconds), 1000), seconds, suffix
     )
     return sorted(folder.glob(f"0000/*.{suffix}"))
 

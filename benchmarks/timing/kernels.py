@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable
-from copy import copy
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -18,7 +17,7 @@ from cepmill.stages.forward_backward import NEGLIGIBLE, forward_backward
 from cepmill.stages.jit import kernel
 from cepmill.stages.mask.network import LAYERS
 from cepmill.stages.resample import resample
-from cepmill.stages.vector import LANES, TILE, fma, load, store
+from cepmill.stages.vector import LANES, TILE, aligned_empty, fma, load, store
 from timing.common import Table, best_seconds, clips, write_corpus
 
 ROUNDS = 200
@@ -57,7 +56,7 @@ def _particles(frames, speech, noise, start, *_) -> float:
 
 
 def _posteriors(scores, start, speech, noise) -> float:
-    """Both passes, for the states that are not negligible; an exp and the noise's moves for all."""
+    """Two passes over the states whose final posterior counts; an exp and a noise step for all."""
     followed = (forward_backward(scores.copy(), start, speech, noise) > NEGLIGIBLE).sum()
     return 2 * followed * len(speech.onward) + scores.size * (ELEMENTARY + 2 * scores.shape[1] + 6)
 
@@ -115,7 +114,7 @@ def kernels(scratch: Path, scale: float) -> Table:
         function, arguments, keywords = _last_call(where, apply)
         spent, rate = float("inf"), 0.0
         for _ in range(ROUNDS):
-            fresh = copy(arguments[0])  # a kernel may overwrite it
+            fresh = _copy(arguments[0])  # a kernel may overwrite it
             began = time.perf_counter()
             function(fresh, *arguments[1:], **keywords)
             spent, rate = min(spent, time.perf_counter() - began), max(rate, _peak_rate())
@@ -140,6 +139,12 @@ def kernels(scratch: Path, scale: float) -> Table:
         yield _row(label, spent["ours"] / calls, spent["bare"] / calls, bound)
 
 
+def _copy(values: np.ndarray) -> np.ndarray:
+    copy = aligned_empty(values.shape, values.dtype)
+    copy[:] = values
+    return copy
+
+
 def _row(label: str, seconds: float, least: float, bound: str) -> dict[str, object]:
     times = {"Time": f"{seconds * 1e6:,.0f} µs", "Over its bound": f"{seconds / least:.1f}"}
     return {"Kernel": label, "Bound": bound} | times
@@ -151,7 +156,7 @@ def _last_call(where: str, job: Callable[[], object]) -> tuple[Callable, tuple, 
     function, calls = getattr(module := import_module(f"cepmill.stages.{path}"), name), []
 
     def spy(first, *others, **keywords):
-        calls.append((function, (copy(first), *others), keywords))
+        calls.append((function, (_copy(first), *others), keywords))
         return function(first, *others, **keywords)
 
     with mock.patch.object(module, name, spy):

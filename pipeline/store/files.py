@@ -200,7 +200,8 @@ class _Streamed(io.BufferedWriter):
         count = super().write(data)
         self._unsent += count
         if sys.platform == "linux" and self._unsent >= STREAM_BYTES:
-            os.posix_fadvise(self.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            with suppress(OSError):  # it is only advice
+                os.posix_fadvise(self.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             self._unsent = 0
         return count
 

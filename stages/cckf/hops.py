@@ -66,6 +66,8 @@ class Hops:
 
     def autocorrelations(self, power: Array, order: int) -> Float64:
         """(hops, order + 1), from (hops, bins) of power."""
+        if order > MAX_ORDER:
+            raise ValueError(f"the AR models' order can be at most {MAX_ORDER}, not {order}")
         lags = np.empty((len(power), order + 1))
         matmul(power, self._cosines[:, : order + 1].copy(), lags)
         lags[:, 0] *= 1 + 1e-7  # keeps a pure tone's model stable

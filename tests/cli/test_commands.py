@@ -135,6 +135,13 @@ def test_a_terminal_gets_a_progress_bar(corpus):
     assert b"5 utterances" in shown
 
 
+def test_a_file_that_a_stage_leaves_open_is_flushed_at_exit(corpus):
+    stage = "class Log(cepmill.Stage):\n def apply(self, x): print('seen', file=LOG); return x"
+    Path("noting.py").write_text(f"import cepmill\nLOG = open('log.txt', 'w')\n{stage}")
+    cepmill_command("run", "mvdr", corpus, "--set", "cmvn.use=noting:Log", "--jobs", 1)
+    assert Path("log.txt").read_text().split() == ["seen"] * 5
+
+
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_what_a_stage_prints_stays_out_of_the_json(jobs, corpus):
     stage = "class Talk(cepmill.Stage):\n def apply(self, x): print('said', flush=True); return x"
