@@ -65,7 +65,7 @@ def apply(scratch: Path, scale: float) -> Table:
             slow = count == 1 and peer.startswith("noisereduce")
             spent = best_seconds(jobs, 1 if slow else 3 if count == 1 else 5)
             speed = count * seconds / spent["ours"]
-            row[label] = f"**{spent['peer'] / spent['ours']:.1f}x** ({speed:,.0f})"
+            row[label] = f"**{spent['peer'] / spent['ours']:.2f}x** ({speed:,.0f})"
         tracemalloc.start()
         jobs["ours"]()
         yield row | {"Peak": f"{tracemalloc.get_traced_memory()[1] >> 20} MB"}

@@ -76,6 +76,6 @@ def exports(scratch: Path, scale: float) -> Table:
             spent[name] = min(spent[name], best_seconds({name: writers[name]}, 1)[name])
             shutil.rmtree(out)
         yield {"Utterances": f"{seconds} s"} | {
-            f"`{form}` ({peer})": f"{spent[form]:.2f} s, **{spent[peer] / spent[form]:.1f}x**"
+            f"`{form}` ({peer})": f"{spent[form]:.2f} s, **{spent[peer] / spent[form]:.2f}x**"
             for form, peer in peers.items()
         }

@@ -18,6 +18,8 @@ from cepmill.pipeline.errors import DamageError, StoreError
 UNFINISHED = ".cepmill-unfinished-"
 MISSING = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 STREAM_BYTES = 8 << 20
+CACHED_BYTES = 1 << 30
+"""This much of what a process writes stays in the page cache, since it may soon be read."""
 
 
 class Files(ABC):
@@ -188,20 +190,21 @@ class LocalFiles(Files):
 
 
 class _Streamed(io.BufferedWriter):
-    """Sends a large file to the disk as it grows, and frees the page cache behind it.
+    """Sends a large file to the disk as it grows, so that the last sync has little to wait for.
 
-    The sync at the end then has little to wait for, and a corpus's features do not push all else
-    out of memory.
+    Past `CACHED_BYTES` it also frees the page cache behind it, or features would push all else out.
     """
 
-    _unsent = 0
+    _unsent = _sent_by_process = 0
 
     def write(self, data: Any, /) -> int:
         count = super().write(data)
         self._unsent += count
         if sys.platform == "linux" and self._unsent >= STREAM_BYTES:
-            with suppress(OSError):  # it is only advice
-                os.posix_fadvise(self.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            _Streamed._sent_by_process += self._unsent
+            start = 0 if self._sent_by_process > CACHED_BYTES else self.tell() - self._unsent
+            with suppress(OSError):  # Linux starts to write the dirty pages, and frees the others
+                os.posix_fadvise(self.fileno(), start, 0, os.POSIX_FADV_DONTNEED)
             self._unsent = 0
         return count
 
