@@ -93,9 +93,7 @@ def _blocks(
     order, frames = speech.polynomials.shape[1] - 1, math.ceil(length / hop)
     if order < 1 or noise.polynomials.shape != speech.polynomials.shape:
         raise ValueError("speech and noise need the same frames and the same order, of 1 or more")
-    scale = np.float32(
-        peak(as_samples(samples)) or 1
-    )  # keeps the covariances within float32's range
+    scale = np.float32(peak(as_samples(samples)) or 1)  # keeps the covariances in float32's range
     power = float(scale) ** 2
     state = np.zeros((order + 2, order + 1), np.float32)
     for first in range(0, frames, _RUN * LANES):
@@ -118,11 +116,8 @@ def _blocks(
 
         estimate, sums, state = _solve(observed[: order + run * hop], models, state, sources)
         moments = sums.transpose(1, 3, 0, 2).reshape(sources, LANES * run, sums.shape[2])
-        yield (
-            first,
-            np.multiply(estimate, scale, out=estimate),
-            moments[:, :count].astype(float) * (power / hop),
-        )
+        estimate *= scale
+        yield first, estimate, moments[:, :count].astype(float) * (power / hop)
 
 
 @kernel

@@ -415,5 +415,12 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Any:
     return array
 
 
+def aligned_copy(values: Any) -> Any:
+    """The same, holding `values` as float32."""
+    array = aligned_empty(values.shape, np.float32)
+    array[:] = values
+    return array
+
+
 register_jitable(aligned_empty)
 register_jitable(aligned_zeros)

@@ -17,7 +17,7 @@ from cepmill.stages.forward_backward import NEGLIGIBLE, forward_backward
 from cepmill.stages.jit import kernel
 from cepmill.stages.mask.network import LAYERS
 from cepmill.stages.resample import resample
-from cepmill.stages.vector import LANES, TILE, aligned_empty, fma, load, store
+from cepmill.stages.vector import LANES, TILE, aligned_copy, fma, load, store
 from timing.common import Table, best_seconds, clips, write_corpus
 
 ROUNDS = 200
@@ -114,7 +114,7 @@ def kernels(scratch: Path, scale: float) -> Table:
         function, arguments, keywords = _last_call(where, apply)
         spent, rate = float("inf"), 0.0
         for _ in range(ROUNDS):
-            fresh = _copy(arguments[0])  # a kernel may overwrite it
+            fresh = aligned_copy(arguments[0])  # a kernel may overwrite it
             began = time.perf_counter()
             function(fresh, *arguments[1:], **keywords)
             spent, rate = min(spent, time.perf_counter() - began), max(rate, _peak_rate())
@@ -139,12 +139,6 @@ def kernels(scratch: Path, scale: float) -> Table:
         yield _row(label, spent["ours"] / calls, spent["bare"] / calls, bound)
 
 
-def _copy(values: np.ndarray) -> np.ndarray:
-    copy = aligned_empty(values.shape, values.dtype)
-    copy[:] = values
-    return copy
-
-
 def _row(label: str, seconds: float, least: float, bound: str) -> dict[str, object]:
     times = {"Time": f"{seconds * 1e6:,.0f} µs", "Over its bound": f"{seconds / least:.1f}"}
     return {"Kernel": label, "Bound": bound} | times
@@ -156,7 +150,7 @@ def _last_call(where: str, job: Callable[[], object]) -> tuple[Callable, tuple, 
     function, calls = getattr(module := import_module(f"cepmill.stages.{path}"), name), []
 
     def spy(first, *others, **keywords):
-        calls.append((function, (_copy(first), *others), keywords))
+        calls.append((function, (aligned_copy(first), *others), keywords))
         return function(first, *others, **keywords)
 
     with mock.patch.object(module, name, spy):

@@ -15,7 +15,7 @@ from scipy.special import expit
 from cepmill.pipeline.spec import Array, Float32
 from cepmill.stages.mask.spectra import BANDS
 from cepmill.stages.matrix import transform
-from cepmill.stages.vector import aligned_empty
+from cepmill.stages.vector import aligned_copy
 
 _WIDTH = 160
 _DILATIONS = (1, 2, 4, 1, 8, 2)
@@ -102,7 +102,7 @@ class Network:
     """The network in numpy. Each of `weights` is (inputs + 1, outputs), with the bias last."""
 
     def __init__(self, weights: Mapping[str, Array]):
-        self.weights = {name: _aligned(layer) for name, layer in weights.items()}
+        self.weights = {name: aligned_copy(layer) for name, layer in weights.items()}
         self._filters: dict[str, Float32] = {}
 
     def gains(self, power: Float32) -> Float32:
@@ -131,7 +131,7 @@ class Network:
         """Winograd's F(2, 3), which gives two neighbouring outputs for four products, not six."""
         if name not in self._filters:
             a, b, c = np.split(self.weights[name][:-1], 3)
-            self._filters[name] = _aligned(np.stack([a, (a + b + c) / 2, (a - b + c) / 2, c]))
+            self._filters[name] = aligned_copy(np.stack([a, (a + b + c) / 2, (a - b + c) / 2, c]))
         batch, times, places, channels = x.shape
         pairs = -(-times // (2 * dilation))
         padded = np.zeros((batch, 2 * (pairs + 1) * dilation, places, channels), x.dtype)
@@ -153,9 +153,3 @@ class Network:
 
     def rectify(self, x: Array) -> Array:
         return x.clip(0, np.inf)  # three times as fast as `maximum` with a scalar
-
-
-def _aligned(values: Array) -> Float32:
-    copy: Float32 = aligned_empty(values.shape, np.float32)
-    copy[:] = values
-    return copy
